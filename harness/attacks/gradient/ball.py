@@ -37,6 +37,9 @@ class Ball:
             moved = self.bounds.clip_(self._moved(points, self.bounds.without_blocked(gradient, points), share))
         return self._point_at(moved.sub_(self.centre))
 
+    def nearest(self, points: Tensor) -> Tensor:
+        return self._point_at(points - self.centre)
+
     def _moved(self, points: Tensor, gradient: Tensor, share: float) -> Tensor:
         return self.distance.steepest_(gradient).mul_(share * self.radius).add_(points)
 
@@ -54,7 +57,7 @@ class SparseBall:
     bounds: Box
 
     def random_point(self, gaussian: Tensor) -> Tensor:
-        return self._nearest(gaussian.mul_(self.bounds.width).add_(self.centre))
+        return self.nearest(gaussian.mul_(self.bounds.width).add_(self.centre))
 
     def scaled(self, gradient: Tensor, points: Tensor) -> Tensor:
         steepest = self.bounds.without_blocked(gradient, points).flatten(1).abs_().amax(1)
@@ -62,9 +65,9 @@ class SparseBall:
 
     def step(self, points: Tensor, gradient: Tensor, share: float) -> Tensor:
         direction = self.scaled(gradient.nan_to_num_(0, 0, 0), points).clamp_(-1, 1)
-        return self._nearest(direction.mul_(share * SPARSE_STEP * self.bounds.width).add_(points))
+        return self.nearest(direction.mul_(share * SPARSE_STEP * self.bounds.width).add_(points))
 
-    def _nearest(self, points: Tensor) -> Tensor:
+    def nearest(self, points: Tensor) -> Tensor:
         offsets = self.distance.nearest(points - self.centre, self.bounds.clip(points) - self.centre, self.radius)
         return self.bounds.clip_(offsets.add_(self.centre))
 

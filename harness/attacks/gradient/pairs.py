@@ -13,6 +13,7 @@ from torch import Tensor
 from harness.attacks.black_box.starts import BISECTIONS, bisect
 from harness.attacks.gradient.ball import Ball, SparseBall, ball_around
 from harness.attacks.gradient.blur import Blur
+from harness.attacks.gradient.leaps import best_leaps
 from harness.attacks.gradient.pair_records import PairRecords, counts, finite_leads
 from harness.attacks.gradient.round import Round
 from harness.attacks.gradients import Loss, margin_loss, scale_free_loss, unusable
@@ -30,6 +31,12 @@ MOMENTUM = 0.5
 FIRST_STEP = 1.5
 # In L1 and L0, a longer step on a noisy gradient would throw out the few values that a run has found.
 BLURRED_SPARSE_STEP = 0.6
+# The deviation of the noise that finds leaps, in widths of the bounds.
+LEAP_BLUR = 0.3
+# The first step of a run from a leap. A longer one would undo the leap.
+STEP_AFTER_LEAP = {Ball: 0.6, SparseBall: 0.15}
+# A leap is worth a run if it gains this share of the margin that its pair has left.
+LEAST_LEAP_GAIN = 0.3
 # A diversified start takes this many steps towards a random mixture of the outputs (Tashiro, Song and Ermon 2020).
 DIVERSIFYING_STEPS = 2
 # The step that tests a gradient, in budgets.
@@ -101,6 +108,31 @@ class Pairs(PairRecords):
             self._ascend(rows[part], points, goal, margin_loss, plan, blur)
             report(part.stop / len(rows))
         self._confirm()
+
+    def leap(self, plan: Round, among: Tensor) -> Tensor:
+        """Run from the leaps that promise enough, and return the rows that had one.
+
+        A row's nearest pair leaps from the row's best point, and its others from the clean sample.
+        """
+        self._rounds += 1
+        batch, has_leapt = self._batch, torch.zeros_like(self.fooled)
+        length = min(self._budget, plan.leap_length * float(batch.bounds.width))
+        (all_rows, all_classes), keys = flagged(self._entrants(plan, among))
+        for part in self._parts(keys[0], plan.leaps):
+            rows, classes = all_rows[part], all_classes[part]
+            seeds = keyed_seeds(batch.seeds[keys[0, part]], self._rounds, keys[1, part])
+            is_nearest = self._best_leads[rows].argmax(1) == classes
+            points = self.points[rows].where(per_row(is_nearest, batch.inputs[rows]), batch.inputs[rows])
+            blur = Blur(points.new_full((len(rows),), LEAP_BLUR), seeds, batch.bounds, plan.draws)
+            goal = batch.goal[rows].via(classes)
+            leaps, gains, queries = best_leaps(self._model, points, goal, blur, length, plan.leaps)
+            self.queries.index_add_(0, rows, torch.full_like(rows, queries))
+            pairs, numbers = (gains > -LEAST_LEAP_GAIN * self._best_leads[rows, classes, None]).nonzero().T
+            if len(pairs):
+                has_leapt[rows[pairs]] = True
+                starts = self._ball(rows[pairs]).nearest(leaps[pairs, numbers])
+                self._ascend(rows[pairs], starts, goal[pairs], margin_loss, plan, None)
+        return has_leapt
 
     def deepen(self) -> None:
         rows = self.fooled.nonzero()[:, 0]
@@ -182,6 +214,7 @@ class Pairs(PairRecords):
         direction = torch.zeros_like(points)
         blurred_steps = (steps - 1 if plan.evens_out else int(BLURRED_SHARE * steps)) if blur else 0
         first_step = BLURRED_SPARSE_STEP if blur and isinstance(ball, SparseBall) else FIRST_STEP
+        first_step = STEP_AFTER_LEAP[type(ball)] if plan.leaps else first_step
         for step in range(steps):
             if blur and step < blurred_steps:
                 gradient = blur.gradient(self._model, points, goal, loss, step, 1 - step / steps)

@@ -27,3 +27,6 @@ class Round:
     from_boundary: bool = False
     # Whether `foretold` may use the first gradients of these runs, which must start from the clean sample.
     foretells: bool = False
+    # How many leaps each pair may start from, and their length in widths of the bounds.
+    leaps: int = 0
+    leap_length: float = 0.6

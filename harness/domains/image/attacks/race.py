@@ -54,6 +54,11 @@ class Race(GradientAttack):
 def _race(model: Classifier, batch: AttackBatch, budget: float, report: Report, *, is_retry: bool = False) -> Proposal:
     pairs = Pairs(model, batch, budget)
     uneven = _climb(pairs, batch.threat.norm, part_of(report, 0, 3))
+    # In L∞ no value can go further than the others. On a random model, a leap's gain would be mostly noise.
+    if batch.threat.norm in ("l2", "l1") and not model.random:
+        hiding = pairs.leap(plan.FIRST_LEAPS, ~pairs.fooled)
+        for leaps in plan.LEAPS:
+            pairs.leap(leaps, hiding)
     false = pairs.blind & ~pairs.fooled
     # A check that compares single draws of a random model would measure their noise.
     survivors = ~pairs.fooled & (not model.random)

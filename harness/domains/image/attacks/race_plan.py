@@ -60,6 +60,13 @@ ROUNDS = (
     (Terrain.FLAT, Round(0.93, steps=20, starts=1, rivals=3)),
     (Terrain.EVEN, Round(0.975, steps=80, starts=6, rivals=2)),
 )
+# The cheap first round finds the rows on which single values hide a large gain. Only those get the others.
+FIRST_LEAPS = Round(0.2, steps=10, draws=8, rivals=1, leaps=3)
+LEAPS = tuple(
+    Round(closed, steps=10, draws=16, rivals=rivals, leaps=4, leap_length=length)
+    for closed, rivals in ((0.25, 4), (0.55, 3), (0.75, 2), (0.88, 2))
+    for length in (1, 0.6)
+)
 # Where the gradient is rough, the mean of many still points the right way.
 AVERAGED_ROUNDS = (
     # The earlier rounds could not tell which rivals are near.

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from harness.attacks.gradient.pgd import PGD
 from harness.core.outcomes import Cause, Status
+from harness.domains.image.attacks import race_plan
 from harness.domains.image.attacks.race import Race
 from harness.models.classifier import Classifier
 from harness.protocol.rows import ActiveRows
@@ -67,8 +68,9 @@ def test_a_samples_result_does_not_depend_on_the_others(model, digits, norm, bud
     assert torch.equal(part.queries, whole.queries[some.indices])
 
 
-def test_a_row_on_which_the_blurred_trial_nearly_won_still_gets_the_blurred_rounds():
+def test_a_row_on_which_the_blurred_trial_nearly_won_still_gets_the_blurred_rounds(monkeypatch):
     """A slope leads part of the way to the second class. Only noise finds the third, which lies beyond a plain."""
+    monkeypatch.setattr(race_plan, "FIRST_LEAPS", replace(race_plan.FIRST_LEAPS, closed=torch.inf))
 
     def logits(images):
         pixels = images.flatten(1)
@@ -78,6 +80,35 @@ def test_a_row_on_which_the_blurred_trial_nearly_won_still_gets_the_blurred_roun
     images = torch.full((16, 1, 6, 6), 0.01)
     batch = targets_of(images, torch.zeros(16, dtype=torch.long), images)
     assert (logits(proposal_of(Race(norm="l2"), Classifier(logits), batch, 1.1).change).argmax(1) == 2).sum() >= 4
+
+
+def best_sum(gains, costs, units):
+    """A knapsack: each value makes one move. `gains` is (value, move), and `costs` has each move's whole units."""
+    best = torch.zeros(units + 1)
+    left = torch.arange(units + 1)[:, None] - costs
+    for row in gains:
+        best = (best[left.clamp_min(0)] + row).where(left >= 0, -torch.inf).amax(1)
+    return best[-1]
+
+
+@pytest.mark.parametrize(("norm", "budget", "slope", "ink"), [("l2", 0.6, 0.3, 0.15), ("l1", 1.5, 0, 0.3)])
+def test_values_behind_a_steep_sigmoid_gain_nearly_what_a_knapsack_finds(norm, budget, slope, ink):
+    generator = torch.Generator().manual_seed(0)
+    weights = torch.randn(144, generator=generator)
+    image = torch.rand(144, generator=generator) * (torch.rand(144, generator=generator) < ink)
+    moves = torch.linspace(-1, 1, 101)
+
+    def terms(pixels):
+        return weights * (slope * pixels + torch.sigmoid(40 * (pixels - 0.4)))
+
+    gains = (terms((image + moves[:, None]).clamp(0, 1)) - terms(image)).T
+    costs = 300 * (moves.abs() / budget) ** {"l2": 2, "l1": 1}[norm]
+    limit = terms(image).sum() + 0.97 * best_sum(gains, costs.ceil().long(), 300)
+    model = Classifier(lambda images: (terms(images.flatten(1)).sum(1, keepdim=True) - limit) * torch.tensor([0, 1]))
+    # Each copy draws its own noise.
+    images = image.view(1, 1, 12, 12).repeat(20, 1, 1, 1)
+    batch = targets_of(images, torch.zeros(20, dtype=torch.long), images)
+    assert model.logits(proposal_of(Race(norm=norm), model, batch, budget).change).argmax(1).all()
 
 
 def test_a_top_up_equals_one_run():

@@ -85,6 +85,8 @@ def _size(ranking: Ranking, pairwise: PairwiseTests, lead: Lead) -> str:
     is_exact = not lead.key and (pairwise.low == pairwise.high)[:, [*ahead, *behind]].all()
     measured = pairwise.mean_low[behind].min() - pairwise.mean_high[ahead].max()
     terms = f" {equal_terms(pairwise.threats.pools)}" if lead.size < measured - ROUNDING else ""
+    # A stronger attack may shrink the lead, so "at least" must not read as a bound on the true one.
+    terms += " under these attacks" if pairwise.threats.is_weak and not is_exact else ""
     beyond = "beyond noise and the spread of seeds" if ranking.grouping else "beyond noise"
     return f"a lead of {'' if is_exact else 'at least '}{gap_text(lead.size)} points{terms}, {beyond}"
 

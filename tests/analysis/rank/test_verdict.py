@@ -180,7 +180,8 @@ def plant_grid(store, broken):
 def test_with_several_keys_the_verdict_says_what_each_does_alone(memory):
     plant_grid(memory, {("ours", "a"): 200, ("ours", "b"): 202, ("theirs", "a"): 500, ("theirs", "b"): 499})
     verdict = compared(memory, by=["method", "team"]).verdict
-    assert verdict.startswith("method ours is more robust than theirs.") and "a lead of at least 29.7 " in verdict
+    assert verdict.startswith("method ours is more robust than theirs.")
+    assert "a lead of at least 29.7 points under these attacks" in verdict
     assert "For the same method, these seeds cannot tell which team is more robust" in verdict
     assert "For the same" not in said(report_of(memory, by="method"))
 

@@ -13,9 +13,9 @@ from torch import Tensor
 from harness.attacks.black_box.starts import BISECTIONS, bisect
 from harness.attacks.gradient.ball import Ball, SparseBall, ball_around
 from harness.attacks.gradient.blur import Blur
-from harness.attacks.gradient.leaps import best_leaps
+from harness.attacks.gradient.flat_values import are_flat, best_leaps, filled_in
 from harness.attacks.gradient.pair_records import PairRecords, counts, finite_leads
-from harness.attacks.gradient.round import Round
+from harness.attacks.gradient.round import FIRST_STEP, Round
 from harness.attacks.gradients import Loss, margin_loss, scale_free_loss, unusable
 from harness.attacks.noise import gaussian_rows
 from harness.core.seeds import keyed_seeds
@@ -27,14 +27,10 @@ from harness.protocol.rows import flagged
 
 # The share of its direction that a step passes on to the next.
 MOMENTUM = 0.5
-# The first step of a run, in budgets. The later ones shrink along a cosine.
-FIRST_STEP = 1.5
 # In L1 and L0, a longer step on a noisy gradient would throw out the few values that a run has found.
 BLURRED_SPARSE_STEP = 0.6
 # The deviation of the noise that finds leaps, in widths of the bounds.
 LEAP_BLUR = 0.3
-# The first step of a run from a leap. A longer one would undo the leap.
-STEP_AFTER_LEAP = {Ball: 0.6, SparseBall: 0.15}
 # A leap is worth a run if it gains this share of the margin that its pair has left.
 LEAST_LEAP_GAIN = 0.3
 # A diversified start takes this many steps towards a random mixture of the outputs (Tashiro, Song and Ermon 2020).
@@ -98,6 +94,8 @@ class Pairs(PairRecords):
         for part in self._parts(keys[0], plan.draws):
             seeds = keyed_seeds(self._batch.seeds[keys[0, part]], self._rounds, *keys[1:, part])
             points = self._diversified(rows[part], seeds) if plan.starts else self._batch.inputs[rows[part]]
+            if plan.resumes:
+                points = self._best_points(rows[part], classes[part])
             if plan.from_boundary:
                 points = self._as_on_the_boundary(rows[part], classes[part])
             blur = None
@@ -105,15 +103,12 @@ class Pairs(PairRecords):
                 deviations = points.new_tensor(plan.blurs)[starts[part]]
                 blur = Blur(deviations, seeds, self._batch.bounds, plan.draws, is_mirrored=plan.evens_out)
             goal = self._batch.goal[rows[part]].via(classes[part])
-            self._ascend(rows[part], points, goal, margin_loss, plan, blur)
+            self._ascend(rows[part], points, goal, margin_loss, plan, blur, seeds if plan.fills_in else None)
             report(part.stop / len(rows))
         self._confirm()
 
     def leap(self, plan: Round, among: Tensor) -> Tensor:
-        """Run from the leaps that promise enough, and return the rows that had one.
-
-        A row's nearest pair leaps from the row's best point, and its others from the clean sample.
-        """
+        """Run from the leaps that promise enough, and return the rows that had one."""
         self._rounds += 1
         batch, has_leapt = self._batch, torch.zeros_like(self.fooled)
         length = min(self._budget, plan.leap_length * float(batch.bounds.width))
@@ -121,8 +116,7 @@ class Pairs(PairRecords):
         for part in self._parts(keys[0], plan.leaps):
             rows, classes = all_rows[part], all_classes[part]
             seeds = keyed_seeds(batch.seeds[keys[0, part]], self._rounds, keys[1, part])
-            is_nearest = self._best_leads[rows].argmax(1) == classes
-            points = self.points[rows].where(per_row(is_nearest, batch.inputs[rows]), batch.inputs[rows])
+            points = self._best_points(rows, classes)
             blur = Blur(points.new_full((len(rows),), LEAP_BLUR), seeds, batch.bounds, plan.draws)
             goal = batch.goal[rows].via(classes)
             leaps, gains, queries = best_leaps(self._model, points, goal, blur, length, plan.leaps)
@@ -133,6 +127,15 @@ class Pairs(PairRecords):
                 starts = self._ball(rows[pairs]).nearest(leaps[pairs, numbers])
                 self._ascend(rows[pairs], starts, goal[pairs], margin_loss, plan, None)
         return has_leapt
+
+    def flat_share(self) -> Tensor:
+        """Return, per unbroken row, the share of its values that have no slope at its best point."""
+        rows, shares = (~self.fooled).nonzero()[:, 0], torch.zeros_like(self._point_leads)
+        if len(rows):
+            gradient = self._model.gradient(self.points[rows], self._batch.goal[rows], margin_loss)
+            shares[rows] = are_flat(gradient).flatten(1).to(shares.dtype).mean(1)
+            self.queries[rows] += 1
+        return shares
 
     def deepen(self) -> None:
         rows = self.fooled.nonzero()[:, 0]
@@ -183,6 +186,11 @@ class Pairs(PairRecords):
     def _ball(self, rows: Tensor) -> Ball | SparseBall:
         return ball_around(self._batch.inputs[rows], self._budget, self._batch.continuous_threat)
 
+    def _best_points(self, rows: Tensor, classes: Tensor) -> Tensor:
+        """Only a row's nearest pair has a best point. The others get the clean sample."""
+        inputs = self._batch.inputs[rows]
+        return self.points[rows].where(per_row(self._best_leads[rows].argmax(1) == classes, inputs), inputs)
+
     def _diversified(self, rows: Tensor, seeds: NDArray[np.uint64]) -> Tensor:
         ball = self._ball(rows)
         points = ball.random_point(gaussian_rows(seeds, 0, ball.centre))
@@ -205,7 +213,16 @@ class Pairs(PairRecords):
             points = ball.step(points, gradient.clone(), FIRST_STEP)
         return points
 
-    def _ascend(self, rows: Tensor, points: Tensor, goal: Goal, loss: Loss, plan: Round, blur: Blur | None) -> Tensor:
+    def _ascend(
+        self,
+        rows: Tensor,
+        points: Tensor,
+        goal: Goal,
+        loss: Loss,
+        plan: Round,
+        blur: Blur | None,
+        filling_seeds: NDArray[np.uint64] | None = None,
+    ) -> Tensor:
         """Make one run for each entry of `rows`. All of a row's runs end once one of them has broken it.
 
         Returns each run's highest lead at its first point without noise.
@@ -213,8 +230,8 @@ class Pairs(PairRecords):
         ball, steps = self._ball(rows), plan.steps
         direction = torch.zeros_like(points)
         blurred_steps = (steps - 1 if plan.evens_out else int(BLURRED_SHARE * steps)) if blur else 0
-        first_step = BLURRED_SPARSE_STEP if blur and isinstance(ball, SparseBall) else FIRST_STEP
-        first_step = STEP_AFTER_LEAP[type(ball)] if plan.leaps else first_step
+        sparse_step = plan.first_sparse_step or (BLURRED_SPARSE_STEP if blur else plan.first_step)
+        first_step = sparse_step if isinstance(ball, SparseBall) else plan.first_step
         for step in range(steps):
             if blur and step < blurred_steps:
                 gradient = blur.gradient(self._model, points, goal, loss, step, 1 - step / steps)
@@ -239,6 +256,11 @@ class Pairs(PairRecords):
                         each.index_select(0, staying) for each in (rows, points, gradient, direction, ball.centre)
                     )
                     goal, ball = goal[staying], replace(ball, centre=centre)
+                    filling_seeds = None if filling_seeds is None else filling_seeds[staying.cpu().numpy()]
+                if filling_seeds is not None:
+                    elsewhere = ball.random_point(gaussian_rows(filling_seeds, step, points))
+                    gradient = filled_in(self._model, points, goal, gradient, elsewhere)
+                    self.queries.index_add_(0, rows, torch.ones_like(rows))
             direction = ball.scaled(gradient.nan_to_num_(0, 0, 0), points).add_(direction, alpha=MOMENTUM)
             points = ball.step(points, direction.clone(), first_step * (1 + math.cos(math.pi * step / steps)) / 2)
         logits = torch.stack([self._model.logits(points) for _ in range(self._model.draws)]).mean(0)

@@ -54,11 +54,9 @@ class Race(GradientAttack):
 def _race(model: Classifier, batch: AttackBatch, budget: float, report: Report, *, is_retry: bool = False) -> Proposal:
     pairs = Pairs(model, batch, budget)
     uneven = _climb(pairs, batch.threat.norm, part_of(report, 0, 3))
-    # In L∞ no value can go further than the others. On a random model, a leap's gain would be mostly noise.
-    if batch.threat.norm in ("l2", "l1") and not model.random:
-        hiding = pairs.leap(plan.FIRST_LEAPS, ~pairs.fooled)
-        for leaps in plan.LEAPS:
-            pairs.leap(leaps, hiding)
+    # In L0 the search on scores tries such values. On a random model, their gains would be mostly noise.
+    if batch.threat.norm != "l0" and not model.random:
+        _move_flat_values(pairs, batch.threat.norm)
     false = pairs.blind & ~pairs.fooled
     # A check that compares single draws of a random model would measure their noise.
     survivors = ~pairs.fooled & (not model.random)
@@ -111,6 +109,21 @@ def _climb(pairs: Pairs, norm: Measure, report: Report) -> Tensor:
     for done, (terrain, heat) in enumerate(plan.ROUNDS):
         pairs.run(heat, terrains[terrain], part_of(report, done, len(plan.ROUNDS)))
     return blurred | curved
+
+
+def _move_flat_values(pairs: Pairs, norm: Measure) -> None:
+    """In L∞ they can all move at once, and in L2 and L1 only a few."""
+    if norm == "linf":
+        before, has_flats = pairs.closed(), pairs.flat_share() >= plan.LEAST_FLAT_SHARE
+        pairs.run(plan.FIRST_FILLING, has_flats)
+        has_gained = pairs.closed() > before + plan.FILLING_GAIN
+        for filling in plan.FILLING:
+            pairs.run(filling, has_gained)
+    else:
+        has_flats = pairs.leap(plan.FIRST_LEAPS, ~pairs.fooled)
+        for leaps in plan.LEAPS:
+            pairs.leap(leaps, has_flats)
+    pairs.run(plan.POLISHING, has_flats)
 
 
 class _Legs:

@@ -1,7 +1,7 @@
 """How the race spends its steps and queries. A sample gets more of them the nearer it is to breaking."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from harness.attacks.gradient.round import Round
@@ -60,13 +60,31 @@ ROUNDS = (
     (Terrain.FLAT, Round(0.93, steps=20, starts=1, rivals=3)),
     (Terrain.EVEN, Round(0.975, steps=80, starts=6, rivals=2)),
 )
-# The cheap first round finds the rows on which single values hide a large gain. Only those get the others.
-FIRST_LEAPS = Round(0.2, steps=10, draws=8, rivals=1, leaps=3)
+# A run from a leap has short steps, which do not undo the leap.
+_LEAP = Round(0, steps=10, first_step=0.6, first_sparse_step=0.15, draws=16, leaps=4)
+# This cheap round finds the rows on which single values hide a large gain. Only those get the other leaps.
+FIRST_LEAPS = replace(_LEAP, closed=0.2, rivals=1, draws=8, leaps=3)
 LEAPS = tuple(
-    Round(closed, steps=10, draws=16, rivals=rivals, leaps=4, leap_length=length)
-    for closed, rivals in ((0.25, 4), (0.55, 3), (0.75, 2), (0.88, 2))
-    for length in (1, 0.6)
+    replace(_LEAP, closed=closed, rivals=rivals, leap_length=length)
+    for closed, rivals, lengths in (
+        (0.25, 4, (1, 0.6)),
+        (0.55, 3, (1, 0.6)),
+        (0.75, 2, (1, 0.6)),
+        (0.88, 2, (1, 0.6, 0.15, 0.15)),
+    )
+    for length in lengths
 )
+# In L∞, a row with this share of flat values gets the first round. It gets the others if it gains `FILLING_GAIN` there.
+LEAST_FLAT_SHARE = 0.1
+FIRST_FILLING = Round(0.3, steps=15, resumes=True, rivals=2, fills_in=True)
+FILLING_GAIN = 0.01
+FILLING = (
+    Round(0.4, steps=25, resumes=True, rivals=4, fills_in=True),
+    Round(0.65, steps=60, resumes=True, rivals=2, fills_in=True),
+    Round(0.88, steps=120, resumes=True, rivals=2, fills_in=True),
+)
+# A near miss among flat values may lack only the next small step, as of a posterised image.
+POLISHING = Round(0.88, 80, first_step=0.6, first_sparse_step=0.02, resumes=True, blurs=(0.03,), draws=2, rivals=1)
 # Where the gradient is rough, the mean of many still points the right way.
 AVERAGED_ROUNDS = (
     # The earlier rounds could not tell which rivals are near.

@@ -111,6 +111,25 @@ def test_values_behind_a_steep_sigmoid_gain_nearly_what_a_knapsack_finds(norm, b
     assert model.logits(proposal_of(Race(norm=norm), model, batch, budget).change).argmax(1).all()
 
 
+def test_a_clamp_hides_little_that_plain_ascent_finds_behind_it():
+    generator = torch.Generator().manual_seed(2)
+    first, second = torch.randn(144, 64, generator=generator), torch.randn(64, generator=generator)
+    image = torch.rand(144, generator=generator)
+
+    def height(clamped):
+        return ((clamped - 0.5) @ first).tanh() @ second
+
+    low, point, high = ((image + change).clamp(0.4, 0.6) for change in (-0.25, 0, 0.25))
+    start = height(point)
+    for step in torch.linspace(0.2, 0, 200):
+        point = (point + step * torch.func.grad(height)(point).sign()).clamp(low, high)
+    limit = start + 0.97 * (height(point) - start)
+    model = Classifier(lambda images: (height(images.flatten(1).clamp(0.4, 0.6)) - limit)[:, None] * torch.arange(2))
+    images = image.view(1, 1, 12, 12).repeat(20, 1, 1, 1)
+    batch = targets_of(images, torch.zeros(20, dtype=torch.long), images)
+    assert model.logits(proposal_of(Race(), model, batch, 0.25).change).argmax(1).sum() >= 18
+
+
 def test_a_top_up_equals_one_run():
     model, split = linear_problem()
     small = attacked(model, Race(), split, [0.03], samples=10)

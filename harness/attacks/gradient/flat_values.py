@@ -1,8 +1,4 @@
-"""Long moves of single values, whose worth the gradient at the point hides.
-
-A value can lie so deep in a flat stretch, as behind a steep sigmoid, that no small step moves it. Noise shows which
-values have a slope further out, and the scores then show what moving each of those gains.
-"""
+"""Values that lie in a flat stretch, as behind a clamp or a steep sigmoid, so that the gradient hides their worth."""
 
 import torch
 from torch import Tensor
@@ -10,16 +6,32 @@ from torch import Tensor
 from harness.attacks.gradient.blur import Blur
 from harness.attacks.gradients import margin_loss
 from harness.models.classifier import Classifier
+from harness.protocol.distances import per_row
 from harness.protocol.goal import Goal
 
+# A value is flat if its slope is below this share of its row's mean slope.
+FLAT_SLOPE = 0.02
 # So many values are tried for each leap that is kept.
 TRIED_PER_LEAP = 2
+
+
+def are_flat(gradient: Tensor) -> Tensor:
+    slopes = gradient.abs()
+    return slopes <= FLAT_SLOPE * per_row(slopes.flatten(1).mean(1), slopes)
+
+
+def filled_in(model: Classifier, points: Tensor, goal: Goal, gradient: Tensor, elsewhere: Tensor) -> Tensor:
+    """Give the flat values of `gradient` the slopes that they have once they alone are moved to `elsewhere`."""
+    is_flat = are_flat(gradient)
+    return model.gradient(elsewhere.where(is_flat, points), goal, margin_loss).where(is_flat, gradient)
 
 
 def best_leaps(
     model: Classifier, points: Tensor, goal: Goal, blur: Blur, length: float, count: int
 ) -> tuple[Tensor, Tensor, int]:
     """Move one value of each point by up to `length`, in `count` ways. The results may lie beyond the budget.
+
+    Noise shows which values have a slope further out, and the scores then show what moving each of those gains.
 
     Returns them, what each gains in margin beyond what the gradient predicts, and the queries for one point.
     """

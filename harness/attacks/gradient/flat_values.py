@@ -33,7 +33,7 @@ def best_leaps(
 
     Noise shows which values have a slope further out, and the scores then show what moving each of those gains.
 
-    Returns them, what each gains in margin beyond what the gradient predicts, and the queries for one point.
+    Returns the moved points, what each gains in margin beyond what the gradient predicts, and one point's queries.
     """
     logits, near = model.logits_and_gradient(points, goal, margin_loss)
     near = near.nan_to_num_(0, 0, 0).flatten(1)
